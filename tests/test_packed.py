@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import BertConfig, BertForMaskedLM
@@ -15,7 +16,7 @@ import tiny
 from budwood.data.packing import pack
 from budwood.errors import TrainingError
 from budwood.models.attention import flash_is_available
-from budwood.models.dropout import cpu_dropout
+from budwood.models.dropout import DroppedAttention, cpu_dropout, dropped
 from budwood.models.packed import PackedModel
 from budwood.training import losses, vocabulary_loss
 from budwood.training.equality import Reference
@@ -227,9 +228,47 @@ def test_cpu_dropout_drops_the_right_share_and_keeps_the_mean():
     assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(0.01, abs=0.001)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 1e-5), (torch.bfloat16, 0.02)]
+)
+def test_dropped_attention_equals_autograd_in_float64(dtype, tolerance):
+    torch.manual_seed(0)
+    scores, value, by_output = (torch.randn(3, 37, size).to(dtype) for size in (37, 8, 8))
+    scores[..., -2:] = -torch.inf  # padding, whose weights are 0 with either sign
+    ours, theirs = (
+        [part.to(to, copy=True).requires_grad_() for part in (scores, value)] for to in (dtype, torch.float64)
+    )
+    torch.manual_seed(1)
+    actual = DroppedAttention.apply(*ours, 0.3)
+    torch.manual_seed(1)
+    expected = theirs[0].softmax(-1).masked_fill(torch.from_numpy(dropped(scores, 0.3)), 0) @ theirs[1]
+    actual.backward(by_output)
+    expected.backward(by_output.double())
+    for got, wanted in [(actual, expected), *((a.grad, b.grad) for a, b in zip(ours, theirs, strict=True))]:
+        assert (got - wanted).norm() <= tolerance * wanted.norm()
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_cpu_layers_do_not_keep_the_activations_output(autocast):
+    def outputs_kept(lean):
+        model, outputs = PackedModel(tiny.source_model("bert")).train(), []
+        if lean:
+            model.use_cpu_layers()
+        for layer in model.stock.bert.encoder.layer:
+            layer.output.register_forward_pre_hook(
+                lambda _, inputs: outputs.append(StorageWeakRef(inputs[0].untyped_storage()))
+            )
+        with torch.autocast("cpu", enabled=autocast):
+            hidden = model.encode(random_batch(model.config).to("cpu")).hidden
+        assert hidden.requires_grad
+        return {not output.expired() for output in outputs}
+
+    assert (outputs_kept(lean=False), outputs_kept(lean=True)) == ({True}, {False})
+
+
 def test_the_cpu_dropout_path_equals_the_stock_model_when_nothing_is_dropped():
     def prepare(model):
-        model.train().use_cpu_dropout()
+        model.train().use_cpu_layers()
         model.set_dropout(1e-9)
 
     stock = tiny.source_model("bert")
@@ -246,7 +285,7 @@ def test_dropout_disturbs_the_states_as_much_as_in_the_stock_model(only, device)
     calm, shaken = (stock.train(mode).bert(**inputs)[0][inputs["attention_mask"].bool()] for mode in (False, True))
     model = PackedModel(stock).to(device)
     if device == "cpu":
-        model.use_cpu_dropout()
+        model.use_cpu_layers()
     elif flash_is_available(torch.device(device), True, model.config):
         model.bfloat16().use_flash_attention(True)
     ours = model.encode(batch.to(device)).hidden.float().cpu()

@@ -7,7 +7,7 @@ import platform
 import psutil
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
 
 
 def gpu_count() -> int:
@@ -47,3 +47,5 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        # Aligning a tensor leaves a sliver beside it. In a fast bin, that would keep freed neighbours from joining.
+        libc.mallopt(_M_MXFAST, 0)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedConfig
 
-from budwood.models.dropout import kept_mask
+from budwood.models.dropout import DroppedAttention
 
 FLASH, PLAIN = "budwood_fused", "budwood_plain"
 CPU_LENGTH_STEP = 32  # oneDNN builds a kernel for each new shape, so lengths are rounded up to a few
@@ -88,10 +88,9 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, dropout: float, scaling: 
     query, key, value = (pad(states[0], (0, 0, 0, -length % CPU_LENGTH_STEP)) for states in (query, key, value))
     absent = query.new_zeros(query.shape[1])
     absent[length:] = -torch.inf
-    weights = torch.baddbmm(absent, query, key.mT, alpha=scaling).softmax(dim=-1)
-    if dropout:
-        weights = weights * kept_mask(weights, dropout)
-    return (weights @ value)[None, :, :length] / (1 - dropout)
+    scores = torch.baddbmm(absent, query, key.mT, alpha=scaling)
+    output = DroppedAttention.apply(scores, value, dropout) if dropout else scores.softmax(dim=-1) @ value
+    return output[None, :, :length] / (1 - dropout)
 
 
 AttentionInterface.register(FLASH, flash_attention)

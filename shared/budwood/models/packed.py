@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from transformers import AutoModelForMaskedLM, PreTrainedModel
 from budwood.data.packing import Batch
 from budwood.models.attention import FLASH, PLAIN
 from budwood.models.dropout import CpuDropout
+from budwood.models.feed_forward import lean_feed_forward
 from budwood.models.loading import first_position, load_pretrained, position_limit
 
 T = TypeVar("T")
@@ -64,10 +65,12 @@ class PackedModel(nn.Module):
     def use_flash_attention(self, flash: bool) -> None:
         self.config._attn_implementation = FLASH if flash else PLAIN
 
-    def use_cpu_dropout(self) -> None:
+    def use_cpu_layers(self) -> None:
         for name, module in self.stock.named_modules():
             if isinstance(module, nn.Dropout):
                 self.stock.set_submodule(name, CpuDropout(module.p).train(module.training))
+        for layer in self.stock.base_model.encoder.layer:
+            layer.feed_forward_chunk = partial(lean_feed_forward, layer)
 
     def compile_layers(self, **options: Any) -> None:
         """Compile layer by layer, for any number of tokens: all layers then share one graph, made once."""

@@ -83,7 +83,7 @@ class Job:
         sample = self.validation.row(self.validation.deal(range(CHECKED_SEQUENCES), 1)[0])
         reference = Reference.compute(model.stock, sample, device)
         if placement.device == "cpu" and not placement.compile:
-            model.use_cpu_dropout()
+            model.use_cpu_layers()
         for packed in filter(None, (model, teacher)):
             packed.use_flash_attention(self._flash(packed.config, device))
             if placement.compile:
