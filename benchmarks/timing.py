@@ -2,9 +2,7 @@
 
 import json
 import multiprocessing
-import os
 import resource
-import socket
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -97,10 +95,7 @@ class _Timed:
 def _run(timed: _Timed) -> None:
     placement = timed.job.placement
     if placement.zero and placement.ranks == 1:  # as a launcher's one rank, which spares a second process
-        with socket.socket() as probe:
-            probe.bind((launch.LOOPBACK, 0))
-            os.environ.update(MASTER_ADDR=launch.LOOPBACK, MASTER_PORT=str(probe.getsockname()[1]))
-        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", GLOO_SOCKET_IFNAME="lo")
+        launch.become_rank(0, 1, launch.free_port())
     # The settings of the CPU's allocator are tuning, so plain stock goes without.
     with patch.object(launch, "reuse_freed_memory") if timed.contender == "stock" else nullcontext():
         launch.run_on_ranks(timed, placement)

@@ -69,10 +69,22 @@ def _start_deepspeed() -> None:
         deepspeed.init_distributed(distributed.get_backend(), auto_mpi_discovery=False)
 
 
-def _spawn(work: Callable[[], None], placement: Placement, timeout: float) -> None:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
-        port = probe.getsockname()[1]
+        return int(probe.getsockname()[1])
+
+
+def become_rank(rank: int, count: int, port: int) -> None:
+    """Set what a launcher would, for ranks that are all on this machine."""
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
+    os.environ.update(MASTER_ADDR=LOOPBACK, MASTER_PORT=str(port))
+    if sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+
+
+def _spawn(work: Callable[[], None], placement: Placement, timeout: float) -> None:
+    port = free_port()
     context: Any = multiprocessing.get_context(START_METHOD)
     pipes, started = list[Connection](), list[Any]()
 
@@ -135,11 +147,8 @@ def _wait_for_all_or_a_failure(
 
 def _spawned(rank: int, work: Callable[[], None], placement: Placement, timeout: float, port: int, pipe: Any) -> None:
     die_with_parent()
-    count = str(placement.ranks)
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=count, LOCAL_WORLD_SIZE=count)
-    os.environ.update(MASTER_ADDR=LOOPBACK, MASTER_PORT=str(port))
+    become_rank(rank, placement.ranks, port)
     if sys.platform == "linux":
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         multiprocessing.set_start_method("fork", force=True)  # or tqdm's lock would leak when this rank is ended
     threads = os.environ.setdefault("OMP_NUM_THREADS", str(max(1, core_count() // placement.ranks)))
     torch.set_num_threads(int(threads))
