@@ -184,6 +184,17 @@ def test_rotation_keeps_the_newest_a_spare_and_the_planned(tmp_path_factory, int
     assert min(len(interim), keep or 2, 2) <= len(left) <= max(len(planned) + 1, 2)
 
 
+def test_rotation_drops_a_link_and_leaves_what_it_leads_to(tmp_path):
+    folder, moved = tmp_path / "checkpoints", tmp_path / "moved"
+    for checkpoint in (moved, folder / "checkpoint-3"):
+        checkpoint.mkdir(parents=True)
+        checkpoints.seal(checkpoint, None, interim=False)
+    (folder / "checkpoint-1").symlink_to(tmp_path / "gone")
+    (folder / "checkpoint-2").symlink_to(moved)
+    checkpoints.rotate(folder, 1)
+    assert [path.name for path in folder.iterdir()] == ["checkpoint-3"] and checkpoints.given(moved) == moved
+
+
 def test_ctrl_c_in_a_script_saves_and_gives_the_handlers_back(unfinished, monkeypatch):
     handlers, begin_step = [*map(signal.getsignal, (signal.SIGINT, signal.SIGTERM))], WeightedLossTrainer.begin_step
     monkeypatch.setattr(WeightedLossTrainer, "begin_step", lambda self: (begin_step(self), signal.raise_signal(2)))

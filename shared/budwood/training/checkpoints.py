@@ -73,13 +73,18 @@ def rotate(folder: Path, keep: int | None) -> None:
     if len(wanted) == 1 and keep != 1:
         wanted.update(whole[-2:])
     for checkpoint in set(whole) - wanted:
-        (checkpoint / SEAL).unlink()
+        # A link leads to a checkpoint that the user has moved elsewhere, and that stays whole.
+        (checkpoint if checkpoint.is_symlink() else checkpoint / SEAL).unlink()
     remove_unsealed(folder)
 
 
 def remove_unsealed(folder: Path) -> None:
     for checkpoint in _checkpoints(folder):
-        if not (checkpoint / SEAL).exists():
+        if (checkpoint / SEAL).exists():
+            continue
+        if checkpoint.is_symlink():
+            checkpoint.unlink()
+        else:
             shutil.rmtree(checkpoint)
 
 
