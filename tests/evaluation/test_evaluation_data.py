@@ -13,6 +13,9 @@ from evaluation_samples import conllu, load, review_task, reviews, sentences, ta
 
 from budwood.errors import UserError
 from budwood.evaluation import files
+from budwood.evaluation.finetune import FineTuning
+from budwood.evaluation.jobs import Job
+from budwood.evaluation.results import summarise
 from budwood.evaluation.runner import check_suite, load_suite
 from budwood.evaluation.swaps import swapped_pairs
 from budwood.evaluation.tasks import choose_tasks
@@ -61,6 +64,14 @@ def cbd(folder, train, test=CLEAN, name="train.tsv", **settings):
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     assert pairs(cbd(tmp_path, text).train) == ROWS
+
+
+def test_one_answer_to_every_row_is_pointed_out(tmp_path):
+    jobs = [Job("runs/mine", cbd(tmp_path, CLEAN), FineTuning(), seed, "") for seed in (1, 2)]
+    varied, constant = {"scored": ["1", "1", "0"]}, {"scored": ["0", "0", "0"]}
+    usual = summarise(jobs, [varied, varied])["notes"]
+    *others, note = summarise(jobs, [varied, constant])["notes"]
+    assert others == usual and note.startswith("mine gave every row the same answer in 1 of 2")
 
 
 def test_any_cells_survive_a_spreadsheet(tmp_path):

@@ -45,8 +45,23 @@ def summarise(jobs: Sequence[Job], predictions: Sequence[Predictions]) -> Result
         "items": sum(len(output) if isinstance(output, list) else 1 for output in outputs[0]),
         "rows": {"train": len(data.train), "scored": len(data.scored)},
         "settings": asdict(jobs[0].settings),
-        "notes": data.notes,
+        "notes": data.notes + _collapses(jobs, outputs, gold),
     }
+
+
+def _collapses(jobs: Sequence[Job], outputs: Sequence[Sequence[Any]], gold: Sequence[Any]) -> list[str]:
+    """A model that gives one answer to everything scores that answer's share, which can pass for a result."""
+
+    def constant(answers: Sequence[Any]) -> bool:
+        return all(answer == answers[0] for answer in answers)
+
+    count = sum(map(constant, outputs))
+    if not count or constant(gold) or not jobs[0].data.task.trains:
+        return []
+    return [
+        f"{Path(jobs[0].model).name} gave every row the same answer in {count} of {len(jobs)} fine-tunings. "
+        "Try more rows or epochs, or a lower learning rate."
+    ]
 
 
 def seed_scores(result: Result, metric: str | None = None) -> list[float]:
