@@ -69,7 +69,7 @@ class Workload:
         overrides = [f"data.batch_size={batch_size}", "training.eval_strategy=no", "training.eval_on_start=false"]
         overrides += ["training.dataloader_prefetch_factor=1"] * bool(gpu_count())
         if distils:
-            overrides += [f"teacher={model}"]
+            overrides += [f"teacher={model}", "student.init=teacher"]
         else:
             overrides += [f"model.source={model}", f"tokenizer.path={model}", "model.init=random", "phases=[]"]
             overrides += ["tokenizer.bpe_dropout=0"] * full

@@ -24,7 +24,6 @@ def test_a_fitted_start_is_shared_only_while_all_that_shapes_it_is_the_same(
     source = tiny.save_source("roberta", tmp_path / "source")
 
     def start(name, *overrides):
-        overrides += ("student.init=fitted",) * (method is Distilling)
         model = budwood.run(tiny_request(recipe, tmp_path / name, f"{origin}={source}", *overrides, steps=0))
         return (model / "model.safetensors").read_bytes(), json.loads((model.parent / "compute.json").read_bytes())[
             "setup"

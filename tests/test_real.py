@@ -96,15 +96,16 @@ def test_a_dutch_model_is_grafted_and_then_distilled(tmp_path):
     assert last["eval_loss/mlm"] < first["eval_loss/mlm"] < 6.2
     missing, guesses = load_without_budwood(tmp_path / "base" / "model", "Amsterdam is de hoofdstad <mask> Nederland.")
     assert missing == ["classifier.bias", "classifier.weight"] and guesses[0] == "van"
-    first, last = short_run("robbertje_bort", "nl", tmp_path / "small", f"teacher={tmp_path / 'base'}")
+    copied = f"teacher={tmp_path / 'base'}", "student.init=teacher"
+    first, last = short_run("robbertje_bort", "nl", tmp_path / "small", *copied)
     assert last["eval_loss/kl"] < first["eval_loss/kl"]
     assert last["eval_teacher_mlm"] < last["eval_loss/mlm"]
 
 
 def test_roberta_is_distilled(tmp_path):
-    overrides = "teacher=FacebookAI/roberta-base", "training.learning_rate=1e-4"
+    overrides = "teacher=FacebookAI/roberta-base", "training.learning_rate=5e-6"
     first, last = short_run("robbertje_distilbert", "en", tmp_path, *overrides)
-    assert last["eval_loss/kl"] < first["eval_loss/kl"] and last["eval_teacher_mlm"] < 3
+    assert max(first["eval_loss/kl"], last["eval_loss/kl"]) < 2 and last["eval_teacher_mlm"] < 3  # copied layers: 5.8
     assert len(load_without_budwood(tmp_path / "model", "The capital of France is <mask>.")[1]) == 5
     # distilroberta-base has the same shape.
     assert json.loads((tmp_path / "comparison.json").read_text())["student"]["parameters"] == 82_170_201

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
 
 import budwood
@@ -84,3 +85,24 @@ def test_a_cut_off_file_is_found_without_hashes(name):
         path.write_bytes(whole)
     shutil.rmtree(checkpoint / "global_step2") if name == "zero2" else (checkpoint / "optimizer.pt").unlink()
     assert "is missing" in checkpoints.damage(checkpoint)
+
+
+@pytest.mark.parametrize(
+    "variants, old",
+    [
+        ([], "student.init=teacher"),
+        (["fast"], "model.dropout=0.1 distillation.kl_positions=all distillation.temperature=2"),
+    ],
+)
+def test_a_student_that_0_2_0_began_goes_on_as_it_began(tiny_request, variants, old):
+    """With the `old` settings, this release writes what 0.2.0 did, but for the version."""
+    first = tiny_request("robbertje_distilbert", "small", *old.split(), variants=variants)
+    budwood.run(first)
+    again, config = tiny_request("robbertje_distilbert", "small", variants=variants), Path("small/config.yaml")
+    record = yaml.safe_load(config.read_text())
+    config.write_text(yaml.safe_dump(record | {"versions": {"budwood": "0.3.0"}}))
+    with pytest.raises(UserError, match="holds a different run"):
+        budwood.run(again)
+    config.write_text(yaml.safe_dump(record | {"versions": {"budwood": "0.2.0"}}))
+    shutil.rmtree("small/model")
+    assert budwood.run(again).exists() and again.settings() == first.settings()

@@ -8,7 +8,7 @@ student:
   layers: 4
   heads: 8
   intermediate_size: width # the teacher's hidden size
-  init: teacher # the authors' is `random`
+  init: fitted # DistilBERT's is `teacher`, and the authors' `random`
 
 data:
   corpus: # stands in for the first 1 GB of the unshuffled Dutch OSCAR

@@ -8,8 +8,10 @@ variants:
   merged: # the default
     data: {merge_probability: 0.5, shuffle: true}
 
-  fast: # starts far nearer the teacher, and so needs gentler steps; measured in short runs only
+  fast: # a cheaper objective, and the gentler steps that suit a fitted student; measured in short runs only
     student: {init: fitted}
+    model: {dropout: 0.0}
+    distillation: {kl_positions: masked, temperature: 1.0}
     training: {learning_rate: 2.5e-4}
 
   paper: # as the authors' code starts and trains a student

@@ -8,7 +8,7 @@ student:
   layers: half
   heads: teacher
   intermediate_size: teacher
-  init: teacher # the authors' is `random`
+  init: fitted # DistilBERT's is `teacher`, and the authors' `random`
 
 data:
   corpus: # stands in for the first 1 GB of the unshuffled Dutch OSCAR

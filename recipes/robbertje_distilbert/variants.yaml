@@ -8,8 +8,10 @@ variants:
   merged: # the default
     data: {merge_probability: 0.5, shuffle: true}
 
-  fast: # starts far nearer the teacher, and so needs gentler steps; measured in short runs only
+  fast: # a cheaper objective, and the gentler steps that suit a fitted student; measured in short runs only
     student: {init: fitted}
+    model: {dropout: 0.0}
+    distillation: {kl_positions: masked, temperature: 1.0}
     training: {learning_rate: 2.5e-4}
 
   paper: # as the authors' code starts and trains a student
@@ -17,6 +19,7 @@ variants:
     training: {learning_rate: 2.0e-5}
 
   demo: # a minute or two on two CPU cores; `make demo` gives it a teacher and a corpus
+    student: {init: teacher} # fitting would take as long as all the rest
     data: {max_length: 128, batch_size: 16, validation_sequences: 32}
     training: {max_steps: 40, warmup_steps: 4, learning_rate: 2.0e-4, logging_steps: 5, eval_steps: 20}
     evaluation: {suite: null, tasks: []}

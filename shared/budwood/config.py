@@ -23,8 +23,16 @@ SOURCE_KEYS = {"corpus", "validation"}
 LENGTH_KEYS = {"max_steps", "num_train_epochs"}
 # A run shortened by --steps still logs and validates at least this many times.
 FEWEST = {"logging_steps": 20, "eval_steps": 4}
-# What the bundled recipes have chosen since version 0.1.0.
-NEWER_CHOICES = {
+# What the bundled recipes have chosen since each release.
+NEWER_CHOICES: dict[str, dict[tuple[str, str], Any]] = {
+    "0.2.0": {
+        ("student", "init"): "fitted",
+        ("model", "dropout"): 0.0,  # this and the next two are the `fast` variant's
+        ("distillation", "kl_positions"): "masked",
+        ("distillation", "temperature"): 1.0,
+    }
+}
+NEWER_CHOICES["0.1.0"] = NEWER_CHOICES["0.2.0"] | {
     ("model", "init"): "context",
     ("tokenizer", "word_marks"): "start",
     ("tokenizer", "sample_distinct_characters"): 25_000_000,
@@ -101,11 +109,12 @@ class Request:
 
 
 def _keep_first_start(settings: Settings, folder: RunFolder, given: set[str]) -> None:
-    """A run that version 0.1.0 began goes on as it began, so that the same command still resumes it."""
+    """A run that an earlier release began goes on as it began, so that the same command still resumes it."""
     recorded = folder.recorded_settings()
-    if recorded is None or "word_marks" in folder.recorded()["settings"].get("tokenizer", {}) or folder.is_blank:
+    if recorded is None or folder.is_blank:
         return
-    for (group, name), newer in NEWER_CHOICES.items():
+    release = folder.recorded().get("versions", {}).get("budwood")
+    for (group, name), newer in NEWER_CHOICES.get(release, {}).items():
         if f"{group}.{name}" not in given and getattr(getattr(settings, group), name) == newer:
             setattr(getattr(settings, group), name, getattr(getattr(recorded, group), name))
 
