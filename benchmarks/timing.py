@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -17,6 +18,7 @@ from transformers import PreTrainedConfig, TrainerCallback
 
 from benchmarks.baselines import baseline_trainer
 from budwood import launch
+from budwood.hardware import ALLOCATOR_ENVIRONMENT
 from budwood.training.job import Job
 from budwood.training.placement import Placement
 
@@ -104,7 +106,8 @@ def _run(timed: _Timed) -> None:
 def measure(job: Job, contender: str, scale: Scale) -> Timing:
     """In a fresh process, so that no contender inherits another's memory."""
     timed = _Timed(job, contender, scale, job.folder.path / "speed.json")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    environment = ALLOCATOR_ENVIRONMENT if job.placement.device == "cpu" and contender != "stock" else {}
+    with patch.dict(os.environ, environment), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(_run, timed).result()
     return Timing(**json.loads(timed.result.read_text()))
 

@@ -28,10 +28,10 @@ OURS = ("of the ceiling", "waits for data", "warm-up", "a data worker")
 
 def scale_for(recipe: str, full: bool, quick: bool) -> Scale:
     distils = recipe.startswith("robbertje")
-    if not gpu_count():
-        if recipe == "herbert_large":  # stock would not fit in 24 GB with more
-            return Scale(8, 4, 4, 1, 1) if full else Scale(16, 4, 2, 1, 1)
-        return Scale(8, 8, 8, 1, 2) if full else Scale(96, 16, 8, 1, 2) if distils else Scale(32, 8, 4, 1, 2)
+    if not gpu_count():  # two warm-up steps, as the second is the first to hold Adam's state beside activations
+        if recipe == "herbert_large":  # stock would not fit in 24 GB with more than seven
+            return Scale(8, 4, 4, 2, 2) if full else Scale(28, 7, 2, 2, 2)
+        return Scale(8, 8, 8, 2, 2) if full else Scale(96, 16, 8, 2, 2) if distils else Scale(32, 8, 4, 2, 2)
     # 128 sequences of base fit an 80 GB card with room to spare. A teacher's logits or a large model halve that.
     share = torch.cuda.get_device_properties(0).total_memory / 80e9 / (1 if recipe == "herbert_base" else 2)
     micro_batch = max(1, min(128, int(128 * share)))

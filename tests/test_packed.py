@@ -16,7 +16,8 @@ import tiny
 from budwood.data.packing import pack
 from budwood.errors import TrainingError
 from budwood.models.attention import flash_is_available
-from budwood.models.dropout import DroppedAttention, cpu_dropout, dropped
+from budwood.models.cpu_attention import LENGTH_STEP, CpuAttention
+from budwood.models.dropout import cpu_dropout, kept_at_random
 from budwood.models.packed import PackedModel
 from budwood.training import losses, vocabulary_loss
 from budwood.training.equality import Reference
@@ -231,17 +232,22 @@ def test_cpu_dropout_drops_the_right_share_and_keeps_the_mean():
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 1e-5), (torch.bfloat16, 0.02)]
 )
-def test_dropped_attention_equals_autograd_in_float64(dtype, tolerance):
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+def test_cpu_attention_equals_autograd_in_float64(dtype, tolerance, dropout):
     torch.manual_seed(0)
-    scores, value, by_output = (torch.randn(3, 37, size).to(dtype) for size in (37, 8, 8))
-    scores[..., -2:] = -torch.inf  # padding, whose weights are 0 with either sign
-    ours, theirs = (
-        [part.to(to, copy=True).requires_grad_() for part in (scores, value)] for to in (dtype, torch.float64)
-    )
+    lengths, heads = [37, 1, 32, 70], 3
+    *inputs, by_output = (torch.randn(sum(lengths), heads, 8).to(dtype) for _ in range(4))
+    ours, theirs = ([part.to(to, copy=True).requires_grad_() for part in inputs] for to in (dtype, torch.float64))
     torch.manual_seed(1)
-    actual = DroppedAttention.apply(*ours, 0.3)
+    actual = CpuAttention.apply(*ours, lengths, 0.4, dropout)
     torch.manual_seed(1)
-    expected = theirs[0].softmax(-1).masked_fill(torch.from_numpy(dropped(scores, 0.3)), 0) @ theirs[1]
+    outputs = []
+    for query, key, value in zip(*(part.transpose(0, 1).split(lengths, dim=1) for part in theirs), strict=True):
+        length = query.shape[1]
+        rounded = length + -length % LENGTH_STEP
+        kept = torch.from_numpy(kept_at_random(heads * rounded**2, dropout)).view(heads, rounded, rounded)
+        outputs.append(((query @ key.mT * 0.4).softmax(-1) * kept[:, :length, :length] / (1 - dropout)) @ value)
+    expected = torch.cat(outputs, dim=1).transpose(0, 1)
     actual.backward(by_output)
     expected.backward(by_output.double())
     for got, wanted in [(actual, expected), *((a.grad, b.grad) for a, b in zip(ours, theirs, strict=True))]:

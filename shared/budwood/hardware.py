@@ -8,6 +8,14 @@ import psutil
 import torch
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
+# Small blocks that outlive a micro-batch cut the kept memory into useless pieces.
+ALLOCATOR_ENVIRONMENT = {
+    # oneDNN's kernels, one for each new shape. It reads these at its first use.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128",
+    "LRU_CACHE_CAPACITY": "128",
+    # Each thread's own stock of them. Only a new process, such as a rank, reads this.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+}
 
 
 def gpu_count() -> int:
@@ -39,10 +47,8 @@ def describe_device(use_cpu: bool = False) -> str:
 
 def reuse_freed_memory() -> None:
     """Make glibc keep freed blocks. By default each large CPU tensor is mapped afresh and faults in page by page."""
-    # oneDNN caches a kernel for each new shape, and those small blocks would cut the kept memory into useless pieces.
-    # It reads these at its first use.
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "128")
+    for name, value in ALLOCATOR_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

@@ -4,13 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedConfig
 
-from budwood.models.dropout import DroppedAttention
+from budwood.models.cpu_attention import CpuAttention
 
 FLASH, PLAIN = "budwood_fused", "budwood_plain"
-CPU_LENGTH_STEP = 32  # oneDNN builds a kernel for each new shape, so lengths are rounded up to a few
 
 
 def flash_is_available(device: torch.device, half_precision: bool, config: PreTrainedConfig) -> bool:
@@ -72,25 +71,16 @@ def plain_attention(
 ) -> tuple[Tensor, None]:
     """The same on any device and in any precision, one sequence at a time."""
     lengths = sequence_lengths.tolist()
+    # A CPU's fused kernel has no dropout, and in bf16 it is slower than plain matmuls.
+    if query.is_cpu and (dropout or query.dtype == torch.bfloat16):
+        rows = (states[0].transpose(0, 1) for states in (query, key, value))
+        return CpuAttention.apply(*rows, lengths, scaling, dropout)[None], None
     pieces = (states.transpose(1, 2).split(lengths, dim=1) for states in (query, key, value))
     outputs = [
-        _attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), dropout, scaling).transpose(1, 2)
-        for q, k, v in zip(*pieces, strict=True)
+        scaled_dot_product_attention(*(part.transpose(1, 2) for part in parts), dropout_p=dropout, scale=scaling)
+        for parts in zip(*pieces, strict=True)
     ]
-    return torch.cat(outputs, dim=1), None
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor, dropout: float, scaling: float) -> Tensor:
-    # A CPU has no fused kernel with dropout, and its fused one is slower in bf16 than plain matmuls.
-    if not query.is_cpu or not (dropout or query.dtype == torch.bfloat16):
-        return scaled_dot_product_attention(query, key, value, dropout_p=dropout, scale=scaling)
-    length = query.shape[2]
-    query, key, value = (pad(states[0], (0, 0, 0, -length % CPU_LENGTH_STEP)) for states in (query, key, value))
-    absent = query.new_zeros(query.shape[1])
-    absent[length:] = -torch.inf
-    scores = torch.baddbmm(absent, query, key.mT, alpha=scaling)
-    output = DroppedAttention.apply(scores, value, dropout) if dropout else scores.softmax(dim=-1) @ value
-    return output[None, :, :length] / (1 - dropout)
+    return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
 
 
 AttentionInterface.register(FLASH, flash_attention)

@@ -22,6 +22,8 @@ from budwood.training import checkpoints
 from budwood.training.placement import Placement
 
 MOST_WORKERS = 6  # a rank; an H100 needs three or more
+# A bucket that stays in the cache, and is reduced in place. DeepSpeed's scatter reduces a whole copy of it.
+CPU_REDUCTION = {"reduce_bucket_size": 5_000_000, "reduce_scatter": False}
 # Trainer would compile the whole model. Budwood compiles its layers one by one.
 NOT_COMPILED = {"torch_compile": False, "torch_compile_backend": None, "torch_compile_mode": None}
 
@@ -105,7 +107,10 @@ def deepspeed_config(placement: Placement) -> dict[str, Any] | None:
     if not placement.zero:
         return None
     name = f"zero{placement.zero}{'_offload' if placement.offload else ''}.json"
-    return dict(json.loads((bundled("deepspeed_configs") / name).read_text(encoding="utf-8")))
+    config = dict(json.loads((bundled("deepspeed_configs") / name).read_text(encoding="utf-8")))
+    if placement.device == "cpu" and placement.zero == 2:
+        config["zero_optimization"] |= CPU_REDUCTION
+    return config
 
 
 def _defaults() -> dict[str, Any]:
