@@ -1,4 +1,4 @@
-"""Real DeepSpeed engines on two ranks, against a naive gradient. `make check-gpu-ranks` runs this on the the GPUs."""
+"""Real DeepSpeed engines on two ranks, against a naive gradient. `make check-gpu-ranks` runs this on the GPUs."""
 
 import gc
 import json
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForMaskedLM
+from transformers import AutoModelForMaskedLM, TrainerCallback
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 import reference
@@ -46,6 +46,17 @@ def copy_checkpoint(source, job):
     shutil.copytree(source.folder.checkpoints / "checkpoint-2", job.folder.checkpoints / "checkpoint-2")
 
 
+class GraphCounter(TrainerCallback):
+    """How many graphs have been compiled: at first, and after each step."""
+
+    def __init__(self):
+        self.counts = []
+        self.on_step_end()
+
+    def on_step_end(self, *_, **__):
+        self.counts.append(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+
 @dataclass
 class InTurn:
     """Many runs in one set of processes, which are slow to start."""
@@ -55,6 +66,7 @@ class InTurn:
 
     def __call__(self):
         gc.freeze()  # DeepSpeed collects garbage many times as it starts
+        arguments.CPU_REDUCTION["reduce_bucket_size"] = 3000  # several buckets, and embeddings that fit in none
         config_for = arguments.deepspeed_config
         for name, job in self.jobs.items():
             if name == "bf16 control":
@@ -62,10 +74,14 @@ class InTurn:
             if name in self.starts and torch.distributed.get_rank() == 0:
                 copy_checkpoint(self.starts[name], job)
             torch.distributed.barrier()
-            trainer = job.build_trainer()
+            if job.placement.compile:
+                torch.compiler.reset()
+            trainer, graphs = job.build_trainer(), GraphCounter()
+            trainer.add_callback(graphs)
             trainer.train(resume_from_checkpoint=job.folder.last_checkpoint())
             engine = trainer.model_wrapped
             facts = {"class": type(engine).__name__, "rows": trainer.args.gradient_accumulation_steps}
+            (job.folder.path / f"graphs-{torch.distributed.get_rank()}.json").write_text(json.dumps(graphs.counts))
             if job.placement.zero:
                 facts |= {"stage": engine.zero_optimization_stage(), "ranks": engine.dp_world_size}
                 facts |= {"offload": engine.zero_offload_optimizer() is not None}
@@ -254,6 +270,12 @@ def test_a_resumed_run_equals_an_unbroken_one(jobs, stage):
     assert reference.error(descent(resumed), descent(unbroken)) <= tolerance
     for ours, theirs in zip(logged(resumed), logged(unbroken), strict=True):
         assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=tolerance, abs=tolerance)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_nothing_is_compiled_after_the_first_step_even_when_dropout_ends(jobs, recipe):
+    before, first, *later = json.loads((jobs[f"{recipe} compiled True"].folder.path / "graphs-0.json").read_text())
+    assert before < first and later == [first] * 3
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

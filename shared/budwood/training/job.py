@@ -150,8 +150,11 @@ class _Safeguards(TrainerCallback):
             )
         if is_engine:
             say(f"DeepSpeed engine: ZeRO-{running[0]} on {running[1]} rank{'s' * (running[1] > 1)}.")
+        self.trainer.model.set_dropout(0.0)  # as in validation, whose compiled layers this then shares
         error = self.reference.check(engine, args.device, placement.half_precision)
         say(f"Packed and stock model agree on one batch, to {error:.2%}.")
+        if placement.compile:
+            self.trainer.compile_every_phase(self.trainer.eval_dataset[0])
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # The model is exported from the last checkpoint, so there is one whatever the save strategy.

@@ -17,7 +17,7 @@ from budwood.data.batches import Steps
 from budwood.data.packing import ITEMS, Batch
 from budwood.errors import UserError
 from budwood.models.packed import Encoded, PackedModel
-from budwood.settings import Settings
+from budwood.settings import Phase, Settings
 from budwood.training.loader import RowLoader
 from budwood.training.losses import Measure, Term
 from budwood.training.resumable import ResumableTrainer
@@ -120,9 +120,23 @@ class WeightedLossTrainer(ResumableTrainer):
         self.lr_scheduler = LambdaLR(optimizer or self.optimizer, lambda step: self.schedule.rate_factor(step, warmup))
         return self.lr_scheduler
 
+    def compile_every_phase(self, row: Batch) -> None:
+        """Dropout is a constant of a compiled layer. Make each graph now, and not days into the run."""
+        phases = [phase for steps, phase in self.schedule.spans() if steps.stop > self.state.global_step]
+        rates = dict.fromkeys(map(self._dropout, phases))
+        for rate in rates if len(rates) > 1 else ():
+            self.model.train().set_dropout(rate)
+            loss = self.model(partial(self._weighted_loss, row.counts), row.to(self.args.device))
+            # Unlike `backward`, this stores no gradient, so ZeRO and DDP see nothing of it.
+            torch.autograd.grad(loss, [one for one in self.model.parameters() if one.requires_grad], allow_unused=True)
+        self._means.clear()
+
+    def _dropout(self, phase: Phase) -> float:
+        return self.settings.model.dropout if phase.model_dropout else 0.0
+
     def begin_step(self) -> None:
         step = self.state.global_step
-        self.model.set_dropout(self.settings.model.dropout if self.schedule.at(step)[1].model_dropout else 0.0)
+        self.model.set_dropout(self._dropout(self.schedule.at(step)[1]))
         # Dropout then depends on the step alone, and differs between ranks.
         torch.manual_seed(np.random.SeedSequence([self.args.seed, step, self.args.process_index]).generate_state(1)[0])
 
@@ -149,6 +163,7 @@ class WeightedLossTrainer(ResumableTrainer):
         """The means over the validation rows, of which every rank must have equally many."""
         counts = self._count(self.eval_dataset)
         self.model_wrapped.eval()
+        self.model.set_dropout(0.0)  # unused here, but another rate would compile the layers again
         for row in self.eval_dataset:
             self.model_wrapped(partial(self._weighted_loss, counts), row.to(self.args.device))
         metrics = {f"eval_{name}": mean for name, mean in self._take_means().items()}
