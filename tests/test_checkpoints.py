@@ -195,6 +195,14 @@ def test_rotation_drops_a_link_and_leaves_what_it_leads_to(tmp_path):
     assert [path.name for path in folder.iterdir()] == ["checkpoint-3"] and checkpoints.given(moved) == moved
 
 
+def test_a_run_whose_newest_checkpoint_is_on_a_missing_disk_waits_for_it(unfinished, tmp_path):
+    link = unfinished.output / "checkpoints" / "checkpoint-5"
+    link.symlink_to(tmp_path / "unmounted")
+    with pytest.raises(UserError, match="unmounted, where there is no whole checkpoint"):
+        budwood.run(unfinished)
+    assert link.is_symlink()
+
+
 def test_ctrl_c_in_a_script_saves_and_gives_the_handlers_back(unfinished, monkeypatch):
     handlers, begin_step = [*map(signal.getsignal, (signal.SIGINT, signal.SIGTERM))], WeightedLossTrainer.begin_step
     monkeypatch.setattr(WeightedLossTrainer, "begin_step", lambda self: (begin_step(self), signal.raise_signal(2)))

@@ -106,3 +106,9 @@ def test_a_student_that_0_2_0_began_goes_on_as_it_began(tiny_request, variants, 
     config.write_text(yaml.safe_dump(record | {"versions": {"budwood": "0.2.0"}}))
     shutil.rmtree("small/model")
     assert budwood.run(again).exists() and again.settings() == first.settings()
+    assert replace(again, start_from="elsewhere").settings() == first.settings()
+
+    for name in ("model", "checkpoints"):  # killed before its first checkpoint
+        shutil.rmtree(Path("small", name))
+    for _ in ("begins again", "is finished"):
+        assert budwood.run(again).exists() and again.settings() == first.settings()

@@ -87,8 +87,7 @@ class Request:
         settings.hardware = replace(settings.hardware, **flags)
         if unknown := [term for term in settings.loss if term not in terms]:
             raise UserError(f"{recipe.name} has no term `loss.{unknown[0]}`. {suggestion(unknown[0], terms)}")
-        if not self.start_from:
-            _keep_first_start(settings, RunFolder(self.output_folder()), given)
+        _keep_first_start(settings, RunFolder(self.output_folder()), given)
         check_settings(settings)
         settle_language(settings, written, given, path)
         settle_evaluation(settings, given, shortened=self.steps is not None)

@@ -144,7 +144,8 @@ class RunFolder:
                 "settings": asdict(settings),
                 "fingerprints": fingerprints,
                 "sizes": sizes,
-                "versions": _versions(),
+                # The release that began a run tells which of its recipe's choices it keeps.
+                "versions": _versions() if self.is_blank else saved.get("versions", {}),
             } | ({"continued_from": continued_from} if continued_from else {})
         if record != saved:
             write_text(self.config, yaml.safe_dump(record, sort_keys=False, allow_unicode=True))

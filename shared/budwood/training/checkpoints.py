@@ -79,13 +79,17 @@ def rotate(folder: Path, keep: int | None) -> None:
 
 
 def remove_unsealed(folder: Path) -> None:
-    for checkpoint in _checkpoints(folder):
-        if (checkpoint / SEAL).exists():
-            continue
-        if checkpoint.is_symlink():
+    whole = whole_checkpoints(folder)
+    for checkpoint in set(_checkpoints(folder)) - set(whole):
+        if not checkpoint.is_symlink():
+            shutil.rmtree(checkpoint)
+        elif whole and step_of(checkpoint) < step_of(whole[-1]):
             checkpoint.unlink()
         else:
-            shutil.rmtree(checkpoint)
+            raise UserError(
+                f"{checkpoint} is a link to {checkpoint.readlink()}, where there is no whole checkpoint. "
+                "Mount that disk, or delete the link to go on from an earlier step."
+            )
 
 
 def set_aside_damaged(folder: Path) -> None:
