@@ -1,10 +1,11 @@
 """Scoring with the MLM head and no training: pseudo-perplexity (Salazar et al.) and cloze choices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.nn import functional
+from torch.utils.hooks import RemovableHandle
 from tqdm import tqdm
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForMaskedLM
 
@@ -12,7 +13,7 @@ from budwood.errors import UserError
 from budwood.evaluation.batching import passes
 from budwood.evaluation.encoding import Encoder, Item
 from budwood.evaluation.finetune import FineTuning, autocast
-from budwood.models.loading import load_config, load_pretrained
+from budwood.models.loading import FAMILIES, load_config, load_pretrained
 
 PASS_TOKENS = {"cpu": 4096, "cuda": 32768}
 PASS_ROWS = 1024  # each has a float32 row of logits as long as the vocabulary
@@ -75,13 +76,21 @@ class MaskedScorer:
         rows = torch.arange(len(queries), device=self.device)
         inputs["input_ids"][rows, positions] = self.mask
 
-        def keep_masked(module: Any, arguments: Any, output: Any) -> None:
-            output.last_hidden_state = output.last_hidden_state[rows, positions, None]
-
-        # Whatever the stock class calls its head, it then sees one position of each row.
-        with self.model.base_model.register_forward_hook(keep_masked):
+        with _going_on_with(self.model, lambda states: states[rows, positions, None]):
             logits = self.model(**inputs).logits
         return functional.cross_entropy(logits[:, 0].float(), targets, reduction="none")
+
+
+def _going_on_with(model: Any, pick: Callable[[torch.Tensor], torch.Tensor]) -> RemovableHandle:
+    """Keep only the picked positions: after the last attention where the layers are known, else before the head."""
+    if model.config.model_type in FAMILIES:
+        after_attention = model.base_model.encoder.layer[-1].attention.output
+        return after_attention.register_forward_pre_hook(lambda _, states: tuple(map(pick, states)))
+
+    def cut(module: Any, arguments: Any, output: Any) -> None:
+        output.last_hidden_state = pick(output.last_hidden_state)
+
+    return model.base_model.register_forward_hook(cut)
 
 
 def _shared_start(first: Sequence[int], second: Sequence[int]) -> int:
