@@ -43,8 +43,8 @@ def worker_speed(job: Job) -> float:
     """Tokens per second of one core that reads, tokenises, masks and packs."""
     with patch.dict(os.environ, TOKENIZERS_PARALLELISM="false"):
         tokens, started = 0, time.perf_counter()
-        # Long enough that loading the tokenizer, or one pause to collect garbage, does not decide it.
-        while (seconds := time.perf_counter() - started) < 3:
+        # Long enough that loading the tokenizer, or one pause of the machine, does not decide it.
+        while (seconds := time.perf_counter() - started) < 10:
             tokens += job.steps.at(0).row(tokens + np.arange(500)).counts["tokens"]
         return tokens / seconds
 

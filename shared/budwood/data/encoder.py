@@ -13,6 +13,7 @@ from budwood.store import digest
 
 # Pre-tokenisers cut at an apostrophe, but Ukrainian м'яч and English don't are one word each.
 INNER_APOSTROPHE = re.compile(r"['’](?<=\w.)(?=\w)")
+TEXTS_PER_CALL = 32  # so that the tokenizer's results stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,11 @@ class Encoder:
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         """Each text's tokens, with no special tokens around them."""
         encoded = []
-        for text, encoding in zip(texts, self.backend.encode_batch(texts, add_special_tokens=False), strict=True):
-            words = np.array(encoding.word_ids, dtype=np.int32)
-            starts = np.diff(words, prepend=-1) != 0
+        blocks = (texts[start : start + TEXTS_PER_CALL] for start in range(0, len(texts), TEXTS_PER_CALL))
+        encodings = (one for block in blocks for one in self.backend.encode_batch(block, add_special_tokens=False))
+        for text, encoding in zip(texts, encodings, strict=True):
+            words = np.array([-1, *encoding.word_ids], dtype=np.int32)
+            starts = words[1:] != words[:-1]
             for match in INNER_APOSTROPHE.finditer(text):
                 before = encoding.char_to_token(match.start() - 1)
                 after = encoding.char_to_token(match.end())

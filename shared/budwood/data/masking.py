@@ -20,7 +20,8 @@ def mask_tokens(
     draw = rng.random(len(ids))
     inputs = np.where(chosen & (draw < 0.8), encoder.mask_id, ids)
     randomised = chosen & (draw >= 0.9)
-    inputs[randomised] = encoder.ordinary_ids[rng.integers(len(encoder.ordinary_ids), size=randomised.sum())]
+    if count := np.count_nonzero(randomised):
+        inputs[randomised] = encoder.ordinary_ids[rng.integers(len(encoder.ordinary_ids), size=count)]
     return inputs, labels
 
 
@@ -30,15 +31,15 @@ def _choose(word_starts: np.ndarray, maskable: np.ndarray, probability: float, r
     order = rng.permutation(len(sizes))
     # Take words in random order up to the quota. The one that straddles it is taken with the chance that keeps the
     # expected share exact, however long words are.
-    ends = np.cumsum(sizes[order])
+    ends = sizes[order].cumsum()
     taken = np.empty(len(sizes), dtype=bool)
     taken[order] = ends - sizes[order] * rng.random() < probability * ends[-1]
     return taken[words] & maskable
 
 
 def _number_words(word_starts: np.ndarray) -> np.ndarray:
-    words = np.cumsum(word_starts) - 1
-    in_clause = np.bincount(words)[words] > np.clip(len(words) // 2, MAX_WORD_PIECES // 2, MAX_WORD_PIECES)
+    words = word_starts.cumsum() - 1
+    in_clause = np.bincount(words)[words] > min(max(len(words), MAX_WORD_PIECES) // 2, MAX_WORD_PIECES)
     if in_clause.any():
         return np.cumsum(word_starts | (in_clause & (np.arange(len(words)) % CLAUSE_SPAN == 0))) - 1
     return words
