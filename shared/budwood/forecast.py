@@ -21,9 +21,9 @@ class Speed:
 # By the source or teacher, and the student's layers.
 SPEEDS: dict[tuple[str | None, int | str | None], Speed] = {
     ("FacebookAI/xlm-roberta-base", None): Speed(460, 533_000),
-    ("FacebookAI/xlm-roberta-large", None): Speed(130, 194_000),
-    ("pdelobelle/robbert-v2-dutch-base", "half"): Speed(330, 469_000),
-    ("pdelobelle/robbert-v2-dutch-base", 4): Speed(490, None),
+    ("FacebookAI/xlm-roberta-large", None): Speed(140, 194_000),
+    ("pdelobelle/robbert-v2-dutch-base", "half"): Speed(350, 469_000),
+    ("pdelobelle/robbert-v2-dutch-base", 4): Speed(380, None),
 }
 
 
