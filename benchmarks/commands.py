@@ -59,7 +59,7 @@ def time_running(base: Path, small: Path, language: str, corpus: str) -> None:
     shell("`run herbert_base`, one small step, with all set-up", "run", "herbert_base", "--output", base, *run)
     shell("the same again, finished", "run", "herbert_base", "--output", base, *run)
     checkpoint = base / "checkpoints" / "checkpoint-1"
-    further = ["--from", checkpoint, "--output", base.with_name("further"), *run, "--steps", "2"]
+    further = ["--from", str(checkpoint), "--output", f"{base}-further", *run, "--steps", "2"]
     shell("one more step, `--from` its checkpoint", "run", "herbert_base", *further)
     shell("`run robbertje_bort`, with all set-up", "run", "robbertje_bort", "--output", small, *run, f"teacher={base}")
     shell("`export`", "export", checkpoint, base.with_name("exported"))

@@ -96,7 +96,7 @@ def test_an_existing_tokenizer_is_used_and_saved_with_token_types(tiny_request, 
 @pytest.fixture
 def seen(monkeypatch):
     """The texts, BPE-dropout and model dropout of each training step."""
-    steps, examples, set_dropout = [], Sequences.examples, PackedModel.set_dropout
+    steps, examples, encode = [], Sequences.examples, PackedModel.encode
 
     def record_texts(self, places):
         found = examples(self, places)
@@ -104,12 +104,13 @@ def seen(monkeypatch):
             steps.append({"texts": found[0], "bpe": self.collator.encoder.backend.model.dropout})
         return found
 
-    def record_dropout(self, probability):
-        set_dropout(self, probability)
-        steps[-1]["model"] = {module.p for module in self.modules() if isinstance(module, torch.nn.Dropout)}
+    def record_dropout(self, batch):
+        if self.training and torch.is_grad_enabled():
+            steps[-1]["model"] = {module.p for module in self.modules() if isinstance(module, torch.nn.Dropout)}
+        return encode(self, batch)
 
     monkeypatch.setattr(Sequences, "examples", record_texts)
-    monkeypatch.setattr(PackedModel, "set_dropout", record_dropout)
+    monkeypatch.setattr(PackedModel, "encode", record_dropout)
     return steps
 
 

@@ -1,5 +1,6 @@
 """Attention within each sequence of a packed row, as a Transformers attention function."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -76,10 +77,8 @@ def plain_attention(
         rows = (states[0].transpose(0, 1) for states in (query, key, value))
         return CpuAttention.apply(*rows, lengths, scaling, dropout)[None], None
     pieces = (states.transpose(1, 2).split(lengths, dim=1) for states in (query, key, value))
-    outputs = [
-        scaled_dot_product_attention(*(part.transpose(1, 2) for part in parts), dropout_p=dropout, scale=scaling)
-        for parts in zip(*pieces, strict=True)
-    ]
+    attend = partial(scaled_dot_product_attention, dropout_p=dropout, scale=scaling)
+    outputs = [attend(*(part.transpose(1, 2) for part in parts)) for parts in zip(*pieces, strict=True)]
     return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
 
 

@@ -134,9 +134,12 @@ class WeightedLossTrainer(ResumableTrainer):
     def _dropout(self, phase: Phase) -> float:
         return self.settings.model.dropout if phase.model_dropout else 0.0
 
+    def _use_this_steps_dropout(self) -> None:
+        self.model.set_dropout(self._dropout(self.schedule.at(self.state.global_step)[1]))
+
     def begin_step(self) -> None:
         step = self.state.global_step
-        self.model.set_dropout(self._dropout(self.schedule.at(step)[1]))
+        self._use_this_steps_dropout()
         # Dropout then depends on the step alone, and differs between ranks.
         torch.manual_seed(np.random.SeedSequence([self.args.seed, step, self.args.process_index]).generate_state(1)[0])
 
@@ -166,6 +169,7 @@ class WeightedLossTrainer(ResumableTrainer):
         self.model.set_dropout(0.0)  # unused here, but another rate would compile the layers again
         for row in self.eval_dataset:
             self.model_wrapped(partial(self._weighted_loss, counts), row.to(self.args.device))
+        self._use_this_steps_dropout()
         metrics = {f"eval_{name}": mean for name, mean in self._take_means().items()}
         if not math.isfinite(metrics["eval_loss"]):
             raise self.diverged("The validation loss")
